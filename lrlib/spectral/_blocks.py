@@ -71,14 +71,17 @@ def _layers(model: nn.Sequential) -> list[tuple[nn.Linear, nn.Linear]]:
     """Return each layer's frozen features and trained channels, or say that the model has others."""
     modules, found = list(model), []
     for start in range(0, len(modules), 3):
-        match modules[start : start + 3]:
-            case [nn.Linear() as features, nn.ReLU(), nn.Linear() as channels] if [
-                p.requires_grad for p in features.parameters()
-            ] == [False, False] and [p.requires_grad for p in channels.parameters()] == [True]:
+        layer = modules[start : start + 3]
+        trained = [[weight.requires_grad for weight in module.parameters()] for module in layer]
+        match layer, trained:
+            case (
+                [nn.Linear() as features, nn.ReLU(), nn.Linear() as channels],
+                [[False, False], [], [True]],
+            ):
                 found.append((features, channels))
             case _:
                 raise ValueError(
                     "block needs the to_sequential() of a RandomFeatureNetwork with biases and "
-                    f"frozen features; got {modules[start : start + 3]}"
+                    f"frozen features; got {layer}"
                 )
     return found

@@ -5,15 +5,13 @@ Henderson and Vulić, "Efficient Intent Detection with Dual Sentence Encoders", 
 """
 
 import hashlib
-import http.client
 import io
-import os
-import sys
-import urllib.request
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
+from lrlib.experiments.protocols import downloads
 from lrlib.experiments.store import write_atomically
 
 SOURCE = (
@@ -25,7 +23,6 @@ SHA256 = {
     "test": "d12d6e3bc4c3103966ae786dc435913c0c563dfa328f5a3646d0e62cfeeb474d",
 }
 DATA = "t*.csv"
-_TIMEOUT_SECONDS = 30
 
 
 def prepare(data: Path | None, verify: bool = True) -> Path:
@@ -53,29 +50,16 @@ def read(folder: Path, split: str, verify: bool = True) -> pd.DataFrame:
 
 def download() -> Path:
     """Return the cache folder, after fetching each file that is missing or damaged there."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    folder = cache / "lrlib" / "banking77"
+    folder = downloads.cache("banking77")
+    remedy = "Put Banking77's train.csv and test.csv in a folder, and pass it as --data DIR."
     for split in SHA256:
         try:
             read(folder, split)
         except (FileNotFoundError, ValueError):
-            write_atomically(folder / f"{split}.csv", _fetch(split))
+            check = partial(_decode, split=split, verify=True)
+            content = downloads.fetch([f"{SOURCE}{split}.csv"], check, remedy)
+            write_atomically(folder / f"{split}.csv", content)
     return folder
-
-
-def _fetch(split: str) -> bytes:
-    url = f"{SOURCE}{split}.csv"
-    print(f"Downloading {url}", file=sys.stderr)
-    try:
-        with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
-            content: bytes = response.read()
-        _decode(content, split, verify=True)
-    except (OSError, ValueError, http.client.HTTPException) as error:
-        raise OSError(
-            f"could not download {url}: {error}\n"
-            "Put Banking77's train.csv and test.csv in a folder, and pass it as --data DIR."
-        ) from None
-    return content
 
 
 def _decode(content: bytes, split: str, verify: bool) -> pd.DataFrame:

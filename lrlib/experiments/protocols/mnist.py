@@ -1,16 +1,13 @@
 """Find, download, verify and read the four MNIST files."""
 
 import hashlib
-import http.client
-import os
-import sys
-import urllib.request
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
 
-from lrlib.experiments.protocols import idx
+from lrlib.experiments.protocols import downloads, idx
 from lrlib.experiments.store import write_atomically
 
 MIRRORS: tuple[str, ...] = (
@@ -25,7 +22,6 @@ SHA256 = {
     "t10k-labels-idx1-ubyte": "ff7bcfd416de33731a308c3f266cc351222c34898ecbeaf847f06e48f7ec33f2",
 }
 SIDE, CLASSES = 28, 10
-_TIMEOUT_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -55,32 +51,16 @@ def read(folder: Path, split: str, verify: bool) -> Split:
 
 def download() -> Path:
     """Return the cache folder, after fetching each file that is missing or damaged there."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lrlib" / "mnist"
+    folder = downloads.cache("mnist")
+    remedy = "Put the four MNIST files in a folder, gzipped or not, and pass it as --data DIR."
     for name in SHA256:
         try:
             _read_file(folder, name, verify=True)
         except (FileNotFoundError, ValueError):
-            write_atomically(folder / f"{name}.gz", _fetch(name))
+            urls = [f"{mirror}{name}.gz" for mirror in MIRRORS]
+            content = downloads.fetch(urls, partial(_decode, name=name, verify=True), remedy)
+            write_atomically(folder / f"{name}.gz", content)
     return folder
-
-
-def _fetch(name: str) -> bytes:
-    """Return the file from the first mirror whose copy has the right checksum."""
-    failures = []
-    for mirror in MIRRORS:
-        url = f"{mirror}{name}.gz"
-        print(f"Downloading {url}", file=sys.stderr)
-        try:
-            with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
-                content: bytes = response.read()
-            _decode(content, name, verify=True)
-            return content
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            failures.append(f"  {url}: {error}\n")
-    raise OSError(
-        f"could not download {name}.gz:\n{''.join(failures)}"
-        "Put the four MNIST files in a folder, gzipped or not, and pass it as --data DIR."
-    )
 
 
 def _read_file(folder: Path, name: str, verify: bool) -> tuple[torch.Tensor, bool]:

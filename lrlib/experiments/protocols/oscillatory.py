@@ -101,6 +101,23 @@ def make_trial(setup: dict[str, Any], run_seed: int, index: int) -> Trial:
     )
 
 
+def cost(budget: str, setup: dict[str, Any]) -> int:
+    """Count trained weights, stored weights, or the matrix products' operations for each input."""
+    setup = BASELINE | setup
+    n, r, joints = setup["width"], setup["rank"], setup["depth"] - 1
+    if r == "dense":
+        weights = joints * n * (n + 1) + 3 * n
+        counts = weights, weights, 6 * joints * n * n + 10 * n
+    else:
+        counts = (
+            n * (joints * r + 1),
+            n * (joints * (2 * r + 1) + 3),
+            n * ((10 * joints - 2) * r + 6),
+        )
+    trained, stored, operations = counts
+    return {"trained": trained, "stored": stored, "arithmetic": operations * setup["steps"]}[budget]
+
+
 def fit(
     setup: dict[str, Any], trial: Trial, rate: float, device: Any, record: Iterable[int] = ()
 ) -> Training:

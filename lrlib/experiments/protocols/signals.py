@@ -7,12 +7,12 @@ data. Inputs lie in [-1, 1], and each target has mean 0 and mean square 1/2, lik
 import math
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from matplotlib import cbook, image
 from torch import Tensor
 
 from lrlib._input import generator
+from lrlib.experiments.protocols.small_tasks import membrane
 from lrlib.spectral.targets import grid
 
 SHAPES = {"photograph": (64, 64), "recording": (768,), "PDE": (64, 64)}
@@ -38,16 +38,12 @@ def whole(name: str) -> tuple[Tensor, Tensor]:
     if name == "PDE":
         return x, _solution(x)
     if name == "photograph":
-        grey = image.imread(_sample_file("grace_hopper.jpg")).mean(2)
+        grey = image.imread(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)).mean(2)
         values = grey[:512].reshape(64, 8, 64, 8).mean((1, 3))
     else:
-        values = np.fromfile(_sample_file("membrane.dat"), "<f4")[2000:2768]
+        _, values = membrane(2000, 2768)
     y = torch.tensor(values, dtype=torch.float64).flatten()
     return x, (y - y.mean()) / y.std(correction=0) / math.sqrt(2)
-
-
-def _sample_file(name: str) -> str:
-    return cbook.get_sample_data(name, asfileobj=False)
 
 
 def samples(name: str, seed: int) -> list[Sample]:

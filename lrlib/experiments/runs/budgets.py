@@ -15,6 +15,7 @@ from typing import Any
 import pandas as pd
 
 from lrlib.experiments.protocols import fresh_seeds
+from lrlib.experiments.protocols.oscillatory import cost
 from lrlib.experiments.runs import figure_5
 
 PARAMETERS: dict[str, Any] = {
@@ -33,22 +34,6 @@ QUICK = {
     "tuning": 1,
     "seeds": 1,
 }
-
-
-def cost(budget: str, setup: dict[str, Any]) -> int:
-    """Count trained weights, stored weights, or the matrix products' operations for each input."""
-    n, r, joints = setup["width"], setup["rank"], setup["depth"] - 1
-    if r == "dense":
-        weights = joints * n * (n + 1) + 3 * n
-        counts = weights, weights, 6 * joints * n * n + 10 * n
-    else:
-        counts = (
-            n * (joints * r + 1),
-            n * (joints * (2 * r + 1) + 3),
-            n * ((10 * joints - 2) * r + 6),
-        )
-    trained, stored, operations = counts
-    return {"trained": trained, "stored": stored, "arithmetic": operations * setup["steps"]}[budget]
 
 
 def menu(p: dict[str, Any], budget: str, rank: int | str) -> list[dict[str, Any]]:

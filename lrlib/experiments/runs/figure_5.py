@@ -40,13 +40,8 @@ QUICK = {
 PAPER = dict(zip(PARAMETERS["regimes"], (4, 5, 7, 10, 20, 40), strict=True))  # eq. 75
 
 
-def _parameters(rank: int | str, n: int) -> int:
-    return 2 * n * n + 5 * n if isinstance(rank, str) else n * (2 * rank + 1)
-
-
-def _arithmetic(rank: int | str, n: int) -> int:
-    """Count the operations in the matrix products of one gradient, for each input."""
-    return 12 * n * n + 10 * n if isinstance(rank, str) else n * (18 * rank + 6)
+def _cost(budget: str, rank: int | str, width: int) -> int:
+    return task.cost(budget, {"rank": rank, "width": width, "steps": 1})
 
 
 def pieces(p: dict[str, Any]) -> list[dict[str, Any]]:
@@ -55,12 +50,12 @@ def pieces(p: dict[str, Any]) -> list[dict[str, Any]]:
     others = [rank for rank in p["ranks"] if rank != reference]
     sizes = [("steps", rank, n, steps) for rank in p["ranks"]]
     for rank in others:
-        budget = _parameters(reference, n)
-        width = min(range(1, budget), key=lambda w: abs(_parameters(rank, w) - budget))
+        budget = _cost("trained", reference, n)
+        width = min(range(1, budget), key=lambda w: abs(_cost("trained", rank, w) - budget))
         if rank == "dense" or rank <= width:
             sizes.append(("parameters", rank, width, steps))
     for rank in others:
-        share = _arithmetic(reference, n) / _arithmetic(rank, n)
+        share = _cost("arithmetic", reference, n) / _cost("arithmetic", rank, n)
         sizes.append(("arithmetic", rank, n, max(1, round(steps * share))))
     return [
         {"equal": equal, "regime": regime, "rank": rank, "width": width, "steps": count}
