@@ -1,6 +1,6 @@
 import pytest
 
-from tools.mutants import MUTANTS
+from tools.mutants import MUTANTS, judge
 from tools.notebooks import ROOT
 
 
@@ -8,4 +8,4 @@ from tools.notebooks import ROOT
 def test_the_mutant_still_applies(name):
     mutant = MUTANTS[name]
     assert (ROOT / "lrlib" / f"{mutant.module}.py").read_text("utf-8").count(mutant.old) == 1
-    assert (ROOT / "notebooks" / f"{mutant.notebook}.py").exists()
+    assert judge(name).exists()

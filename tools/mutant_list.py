@@ -1,0 +1,170 @@
+"""The faults that ``tools.mutants`` puts into the library, one at a time."""
+
+from typing import NamedTuple
+
+
+class Mutant(NamedTuple):
+    """Replacing ``old`` by ``new`` in a module of lrlib must fail a notebook or a file of tests."""
+
+    module: str
+    old: str
+    new: str
+    judge: str
+
+
+IN_CHAPTERS = {
+    "dropped-rank-factor": Mutant("kernels/network", " * width / rank)", ")", "ntk/01-model"),
+    "frames-not-haar": Mutant(
+        "_weights",
+        "return q * upper.diagonal(dim1=-2, dim2=-1).sign().unsqueeze(-2)",
+        "return normal(generator, *batch, n, r) / n**0.5",
+        "ntk/02-projector",
+    ),
+    "sign-in-gamma": Mutant("symbolic/constants", "n * (n - r)", "n * (n + r)", "ntk/02-projector"),
+    "numeric-gamma": Mutant(
+        "kernels/architecture", "else n * (n - r)", "else n * (n + r)", "ntk/16-recursions"
+    ),
+    "missing-layer": Mutant(
+        "ntk/_low_rank", "if layer.B.requires_grad", "if l > 0", "ntk/01-model"
+    ),
+    "doubled-diagonal": Mutant(
+        "ntk/_gram", "square.triu(1).T", "square.triu().T", "guides/your-ntk"
+    ),
+    "one-factor-only": Mutant(
+        "ntk/_gram", "tile.addcmul_(left, right)", "tile.add_(right)", "guides/your-ntk"
+    ),
+    "last-layer-product": Mutant(
+        "ntk/operator", "out[:, examples] +=", "out[:, examples] =", "guides/your-ntk"
+    ),
+    "uniform-as-gaussian": Mutant(
+        "advice/lora_kernels", "spread -= 6 / 5 *", "spread -= 0 *", "ntk/22-lora"
+    ),
+    "lemma-without-trace": Mutant(
+        "advice/lora_kernels", "spread - 2 / q * trace.square()", "spread", "ntk/22-lora"
+    ),
+    "wrong-gate": Mutant(
+        "kernels/limit",
+        "gate = 1 - angle / math.pi",
+        "gate = 1 - angle / (2 * math.pi)",
+        "ntk/03-depth-transport",
+    ),
+    "endpoint-constant": Mutant(
+        "symbolic/constants", "(lam + mu + 3)", "(lam + mu + 2)", "ntk/04-endpoint-constants"
+    ),
+    "cumulant-sign": Mutant(
+        "symbolic/weingarten",
+        "total - _cumulant(block)",
+        "total + _cumulant(block)",
+        "ntk/06-higher-cumulants",
+    ),
+    "sampler-degrees": Mutant(
+        "kernels/sampling/layers",
+        "for k in (r, r - m, n - r)",
+        "for k in (n, r - m, n - r)",
+        "ntk/15-diagonal-moments",
+    ),
+    "sampler-backward": Mutant(
+        "kernels/sampling/layers",
+        "product(root(delta), self.share)",
+        "root(delta)",
+        "ntk/16-recursions",
+    ),
+    "bottleneck-memory": Mutant(
+        "kernels/bottleneck",
+        "(ntk * gate + scale * angle.cos() / 2) / rank",
+        "ntk * gate + scale * angle.cos() / 2 / rank",
+        "ntk/10-bottleneck",
+    ),
+    "mean-field-gate": Mutant(
+        "spectral/mean_field", "@ w.mT * gate)", "@ w.mT)", "spectral/01-mean-field"
+    ),
+    "mean-field-scale": Mutant(
+        "spectral/network",
+        "@ self.w / len(self.w)",
+        "@ self.w / len(self.w) ** 0.5",
+        "spectral/01-mean-field",
+    ),
+    "fourier-sign": Mutant(
+        "regions/fourier", "dot(second - first,", "dot(first - second,", "spectral/04-shell-law"
+    ),
+    "unsquared-jumps": Mutant(
+        "regions/result",
+        "np.square(self._jumps).sum((1, 2)) *",
+        "np.abs(self._jumps).sum((1, 2)) *",
+        "spectral/04-shell-law",
+    ),
+    "unsquared-moments": Mutant(
+        "regions/result",
+        "(face.jumps * face.volumes).square()",
+        "(face.jumps * face.volumes)",
+        "spectral/05-face-moments",
+    ),
+    "adam-without-scale": Mutant(
+        "spectral/optimizers",
+        "weights.addcdiv_(mean, scale, value=",
+        "weights.add_(mean, alpha=",
+        "spectral/07-best-rank",
+    ),
+    "mixers-scaled-too-far": Mutant(
+        "spectral/scaling",
+        '"adam": 0.5',
+        '"adam": 1',
+        "spectral/07-best-rank",
+    ),
+    "phase-blind-error": Mutant(
+        "spectral/recovery",
+        "(_relative_coefficients(values, target) - 1).abs()",
+        "(_relative_coefficients(values, target).abs() - 1).abs()",
+        "spectral/08-recovery",
+    ),
+    "silent-backward-channels": Mutant(
+        "kernels/sampling/wide", "channels(gate * signal)", "gate * signal", "ntk/11-rank-rule"
+    ),
+    "doubled-rank-source": Mutant(
+        "kernels/first_order/between", "(B + gamma *", "(B + 2 * gamma *", "ntk/16-recursions"
+    ),
+    "halved-edge": Mutant(
+        "experiments/protocols/margin_law", "edge = 2 * size", "edge = size", "ntk/19-rank-law"
+    ),
+}
+
+# What the library does for its users' models and data, and no chapter derives.
+IN_TESTS = {
+    "wrong-leak": Mutant(
+        "regions/tracing", "(1 - negative_slope) * relu(z)", "relu(z)", "regions/test_reading"
+    ),
+    "lost-skip": Mutant("regions/reading", "* (i == j)", "* 0", "regions/test_reading"),
+    "swapped-slice": Mutant(
+        "regions/reading",
+        "one_hot(given.long(),",
+        "one_hot(given.long().flip(0),",
+        "regions/test_reading",
+    ),
+    "undilated-patches": Mutant(
+        "ntk/_layers", "patches[..., :: dilation[i]]", "patches[..., :size]", "ntk/test_layers"
+    ),
+    "trained-padding": Mutant(
+        "ntk/_layers", "signals * (rows != padding)[..., None]", "signals", "ntk/test_layers"
+    ),
+    "last-block-only": Mutant(
+        "spectral/_blocks", "keep = min(index, 1)", "keep = 0", "spectral/test_blocks"
+    ),
+    "worse-half": Mutant(
+        "advice/sweep_search",
+        "lambda rank: fits[rank]",
+        "lambda rank: -fits[rank]",
+        "advice/test_sweep_halving",
+    ),
+    "costless-ranks": Mutant(
+        "advice/lora_ranks", "+ 1) * self.costs[j])", "+ 1))", "advice/test_lora"
+    ),
+    "free-intercept": Mutant(
+        "advice/labels", "1 - 1 / m - fitted", "1 - fitted", "advice/test_labels"
+    ),
+    "stale-pieces": Mutant(
+        "experiments/fingerprint", "data.glob(module.DATA)", "[]", "experiments/test_runner"
+    ),
+    "uncorrected-family": Mutant(
+        "experiments/comparisons", " * np.arange(len(p), 0, -1)", "", "experiments/test_comparisons"
+    ),
+}
