@@ -34,7 +34,10 @@ class Toy:
         return runner.run("toy", self.out, data=self.data, **options).data
 
     def start(self, *command, **streams):
+        # A shell's background jobs ignore Ctrl-C, and their children would inherit that.
+        before = signal.signal(signal.SIGINT, signal.default_int_handler)
         process = subprocess.Popen(command, start_new_session=True, text=True, **streams)
+        signal.signal(signal.SIGINT, before)
         self.processes.append(process)
         return process
 
