@@ -51,10 +51,15 @@ def as_ratios(comparisons: pd.DataFrame) -> pd.Series:
 
     def text(row: pd.Series) -> str:
         ends = np.exp(row[["mean", "low", "high"]].to_numpy(float))
-        ratio, low, high = (f"{float(f'{end:.2g}'):g}" for end in ends)
+        ratio, low, high = map(_rounded, ends)
         return f"{f'**{ratio}**' if row['p'] < LEVEL else ratio} ({low} to {high})"
 
     return comparisons.apply(text, axis=1)
+
+
+def _rounded(ratio: float) -> str:
+    """Write two decimals near 1, to show on which side of it a ratio lies, and else two digits."""
+    return f"{ratio:.2f}" if 0.1 <= ratio < 10 else f"{float(f'{ratio:.2g}'):g}"
 
 
 def _holm(p: np.ndarray) -> np.ndarray:

@@ -476,7 +476,7 @@ cuts = [1 - found["pattern_error"] / dict(found["errors"])[4] for found in advic
 best_case = units["log_loss"](patterns["log_loss"]["mean"]["rank 4", "Banking77", "AdamW"])
 frozen_loss = trainings.task.map(lambda task: advice[task]["frozen"]["test_loss"])
 failed = trainings[trainings.late_loss > frozen_loss].value_counts(["setting", "task", "optimiser"])
-failures = " and ".join(f"{n} with {key[0]} on {key[1]}" for key, n in failed.items())
+failures = " and ".join(f"{n} on {key[1]} ({key[0]})" for key, n in failed.items())
 assert set(failed.index.get_level_values("optimiser")) == {"gradient descent"}, (
     f"The text expects only gradient descent to fail, but got {failed}."
 )

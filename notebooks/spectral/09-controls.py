@@ -174,7 +174,8 @@ of_rank = compare(rank_16 - full, MARGIN)
 
 # %% tags=["hide-input"]
 # Tabulate the effects of the size and of the rank.
-sizes = as_ratios(of_size).unstack(0).add_prefix("small over large, at rank ")
+sizes = as_ratios(of_size).unstack(0).rename(columns={16: "rank 16", "full": "full rank"})
+sizes = sizes.add_prefix("small over large, at ")
 ranks = as_ratios(of_rank).unstack(0).add_prefix("16 over full, at ").add_suffix(" signals")
 table(sizes, "The effect of the signals' size, at a fixed rank.")
 table(ranks, "The effect of the rank, at a fixed size of the signals.")

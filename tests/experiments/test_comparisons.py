@@ -39,7 +39,12 @@ def test_equivalence_needs_the_90_percent_interval_inside_the_margin():
 
 def test_ratios_are_bold_only_where_decided():
     found = compare(pd.DataFrame({"a": NOISE / 100 + np.log(2), "b": NOISE / 10}))
-    assert as_ratios(found).tolist() == ["**2** (1.9 to 2.1)", "1 (0.76 to 1.3)"]
+    assert as_ratios(found).tolist() == ["**2.00** (1.95 to 2.06)", "1.00 (0.76 to 1.32)"]
+
+
+def test_ratios_far_from_one_keep_two_digits():
+    found = compare(pd.DataFrame({"a": NOISE / 10 + np.log(250), "b": NOISE / 10 + np.log(0.004)}))
+    assert as_ratios(found).tolist() == ["**250** (190 to 330)", "**0.004** (0.003 to 0.0053)"]
 
 
 @pytest.mark.parametrize("column", [[1.0], [1.0, np.nan, 2], [1.0, 1, 1]])
