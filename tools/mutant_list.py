@@ -123,12 +123,9 @@ IN_CHAPTERS = {
     "doubled-rank-source": Mutant(
         "kernels/first_order/between", "(B + gamma *", "(B + 2 * gamma *", "ntk/16-recursions"
     ),
-    "halved-edge": Mutant(
-        "experiments/protocols/margin_law", "edge = 2 * size", "edge = size", "ntk/19-rank-law"
-    ),
 }
 
-# What the library does for its users' models and data, and no chapter derives.
+# What no chapter runs: the handling of users' models and data, and the making of stored results.
 IN_TESTS = {
     "wrong-leak": Mutant(
         "regions/tracing", "(1 - negative_slope) * relu(z)", "relu(z)", "regions/test_reading"
@@ -160,6 +157,12 @@ IN_TESTS = {
     ),
     "free-intercept": Mutant(
         "advice/labels", "1 - 1 / m - fitted", "1 - fitted", "advice/test_labels"
+    ),
+    "halved-edge": Mutant(
+        "experiments/protocols/margin_law",
+        "edge = 2 * size",
+        "edge = size",
+        "experiments/test_rank_law",
     ),
     "stale-pieces": Mutant(
         "experiments/fingerprint", "data.glob(module.DATA)", "[]", "experiments/test_runner"

@@ -169,6 +169,12 @@ def test_the_allocations_against_trying_every_pattern(equal_costs):
         assert ranks.error(found) <= errors[counts <= budget - slack].min(initial=np.inf) + 1e-12
 
 
+def test_a_module_that_costs_sixteen_times_as_much_gets_a_quarter_of_the_rank():
+    ranks = Ranks(np.ones(2), np.zeros(2), costs=np.array([1, 16]), sizes=np.array([500, 500]))
+    assert ranks.for_budget(40 + 16 * 10).tolist() == [40, 10]
+    assert ranks.for_tolerance(ranks.error(np.array([40, 10]))).tolist() == [40, 10]
+
+
 def test_the_advised_ranks_meet_the_tolerance_and_the_result_travels():
     advice = advise_lora(*example(), "first|second", tolerance=0.5)
     assert advice.error(advice.rank) <= 0.5 < advice.error(advice.rank - 1)

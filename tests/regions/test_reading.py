@@ -182,6 +182,7 @@ def test_pinned_inputs_are_biases():
     torch.testing.assert_close(
         found.face_moments(), lrlib.linear_regions(model, BOX).face_moments()
     )
+    assert_affine_in_each_region(found, model)  # The moments would not notice swapped axes.
 
 
 @pytest.mark.parametrize("name", ["a residual", "a concatenated skip", "LeakyReLU", "maximum"])
