@@ -17,6 +17,16 @@ if (typeof Search !== "undefined") {
   };
 }
 
+// A browser would start a new line between a formula and the full stop after it.
+function attachPunctuation() {
+  for (const box of document.querySelectorAll("article span.math")) {
+    const marks = box.nextSibling?.nodeValue?.match(/^[.,;:?)]+/)?.[0];
+    if (!marks) continue;
+    box.nextSibling.deleteData(0, marks.length);
+    box.append(marks);
+  }
+}
+
 // A formula that is a little too wide shrinks. Anything wider scrolls, and says so.
 function markWideContent() {
   const article = document.querySelector("article");
@@ -29,7 +39,8 @@ function markWideContent() {
   }
   const fits = formulas.map((box) => {
     const room = box.closest("div, p, li, dd, blockquote").clientWidth;
-    return room ? (room - 2) / box.querySelector("mjx-math")?.getBoundingClientRect().width : 1;
+    const punctuation = box.matches("span") ? 12 : 2;
+    return room ? (room - punctuation) / box.querySelector("mjx-math")?.getBoundingClientRect().width : 1;
   });
   formulas.forEach((box, i) => {
     if (fits[i] < 1) box.style.fontSize = `${Math.floor(100 * Math.max(fits[i], 0.75))}%`;
@@ -46,6 +57,7 @@ function markWideContent() {
 window.layoutReady = new Promise((resolve) => addEventListener("load", resolve)).then(async () => {
   if (!document.querySelector("article")) return;
   await MathJax.startup.promise;
+  attachPunctuation();
   markWideContent();
   let width = innerWidth;
   addEventListener("resize", () => width !== (width = innerWidth) && markWideContent());

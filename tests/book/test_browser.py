@@ -40,6 +40,14 @@ FAULTS = r"""async () => {
     if (!scrolls && math.getBoundingClientRect().right > article.getBoundingClientRect().right + 2)
       faults.push("clipped formula: " + math.parentElement.textContent);
   }
+  for (const math of article.querySelectorAll("span.math > mjx-container")) {
+    const text = math.nextSibling ?? math.parentElement.nextSibling, mark = new Range();
+    if (!/^[.,]/.test(text?.nodeValue) || !math.checkVisibility()) continue;
+    mark.setStart(text, 0);
+    mark.setEnd(text, 1);
+    if (mark.getBoundingClientRect().left < math.getBoundingClientRect().left)
+      faults.push("a line starts with the punctuation after " + math.textContent);
+  }
   if (document.documentElement.scrollWidth > innerWidth) faults.push("the page scrolls sideways");
   return faults;
 }"""
