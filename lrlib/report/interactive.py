@@ -17,6 +17,7 @@ _MARKS = {
     "curves": {"type": "line", "strokeWidth": 2},
     "points": {"type": "point", "filled": True, "opacity": 1, "size": 45},
 }
+_DASH = "M-1.3,-0.2H1.3V0.2H-1.3Z"
 # A logarithmic axis writes 20000000 as 2×10⁷. This is a Vega expression, with E for the exponent.
 _LOG_LABEL = (
     (
@@ -91,6 +92,9 @@ def explore(
     shades = [(colors or {}).get(label, palette[i]) for i, label in enumerate(labels)]
     layers[0]["encoding"]["color"]["scale"] = {"domain": labels, "range": shades}
     legend = {"orient": "top", "direction": "vertical", "labelFontSize": 12, "labelLimit": 300}
+    if points:  # Vega-Lite would give every series a dot, the lines too.
+        is_dotted = f"indexof({json.dumps(list(points))}, datum.label) >= 0"
+        legend["symbolType"] = {"expr": f"{is_dotted} ? 'circle' : '{_DASH}'"}
     chart = {
         "$schema": "https://vega.github.io/schema/vega-lite/v5.json",
         "description": plain_text(caption),

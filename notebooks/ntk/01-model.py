@@ -420,7 +420,7 @@ claim(
     draw, data set and depth.""",
     found=f"""Derived for matrices of any size and either readout, and confirmed on a network of depth
     {LIVE_DEPTH}. At $r = n - 1$ the NTKs differ by a relative {control["relative"]:.0e}.
-    [I.12 Does the kernel stay put in training?](12-training.ipynb) tests the derivatives of the NTK.""",
+    The derivatives of the NTK are tested in I.12.""",
     tolerance="A relative $nL\\,2^{-53}$, the allowance for rounding in float64.",
     checks={
         "$U$ enters a layer's share only as $UU^\\top$": share == sp.Trace(J_a.T * U_ * U_.T * J_b),

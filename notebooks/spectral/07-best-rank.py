@@ -213,11 +213,12 @@ weight_step = {
 # weights of size $1/n$. So $g = \sigma/\sqrt n$.
 
 # %%
+NAMES = {"gd": "gradient descent", "adam": "Adam", "muon": "Muon"}
 felt = {}
 for optimizer, step in weight_step.items():
     channel_step = n * a * step
     felt[optimizer] = (sp.sqrt(r) * sigma * channel_step).subs(g, sigma / sp.sqrt(n))
-    equation(rf"\text{{step felt under {optimizer}}}", felt[optimizer])
+    equation(rf"\text{{step felt under {NAMES[optimizer]}}}", felt[optimizer])
 
 # %% [markdown]
 # This can explain our U. Under Adam the step grows like $\sqrt r$, so a rate that suits rank 4 is too high
@@ -232,7 +233,7 @@ reference = at_one_rate["adam"].subs({r: 16, sigma: 1})
 (adam_mixers,) = sp.solve(at_one_rate["adam"] - reference, sigma)
 equation(r"\sigma_\text{Adam}", adam_mixers)
 equation(r"\text{step felt under Muon}", at_one_rate["muon"])
-equation(r"\text{step felt under gd}", at_one_rate["gd"])
+equation(r"\text{step felt under gradient descent}", at_one_rate["gd"])
 
 # %% [markdown]
 # We chose the free constant so that rank 16 keeps its mixers. Muon's step is already free of $r$. That of
@@ -281,7 +282,7 @@ powers = {
 scaled_power = fitted_power("adam", r, equalise_steps)
 table(
     [
-        {"optimiser": optimizer, "power of": size, "derived": derived, "measured": measured}
+        {"optimiser": NAMES[optimizer], "power of": size, "derived": derived, "measured": measured}
         for (optimizer, size), (derived, measured) in powers.items()
     ],
     f"The growth of the felt step with standard normal mixers, from {DRAWS} networks of each size.",
@@ -301,14 +302,17 @@ sweeps = experiments.load("one-rate").table.fillna({"validation": np.inf})
 sweeps["size"] = "rank " + sweeps["rank"].astype(str) + ", width " + sweeps["width"].astype(str)
 curves = sweeps.groupby(["optimizer", "size", "c"], sort=False)["test"]
 curves = curves.agg(lambda errors: np.exp(np.log(errors).mean())).reset_index()
+least = curves.groupby(["optimizer", "size"])["test"].transform("min")
+curves["over_best"] = curves["test"] / least
+curves["optimizer"] = curves["optimizer"].map(NAMES)
 by_size = dict(list(curves[np.isfinite(curves["test"])].groupby("size", sort=False)))
 explore(
-    """Error against the constant c, as geometric means of eight seeds. Under Adam every size has its
-    bottom at 0.64 or 0.9. Under gradient descent some seed diverges beyond the last point. Choose
-    Muon, and see the bottom move to the left as the rank grows.""",
+    """Each size's error over its own least, as geometric means of eight seeds. Under Adam every size has
+    its bottom at 0.64 or 0.9. Under gradient descent some seed diverges beyond the last point. Choose
+    Muon, and see the bottom move to the left from rank 8 upwards. Larger errors leave the frame.""",
     x=Axis("c", "c, the rate times the width", log=True),
-    y=Axis("test", "test MSE", log=True),
-    controls=[Control("optimizer", "optimiser", list(felt), "adam")],
+    y=Axis("over_best", "test MSE over its least", 1, 6, log=True),
+    controls=[Control("optimizer", "optimiser", list(NAMES.values()), "Adam")],
     lines=by_size,
     points=by_size,
 )
@@ -358,7 +362,7 @@ claim(
     },
 )
 by_width = regret["muon"][["rank 8, width 32", "rank 8, width 512"]].mean()
-safe = curves[np.isfinite(curves["test"])].query("optimizer == 'gd'")
+safe = curves[np.isfinite(curves["test"])].query("optimizer == 'gradient descent'")
 safe = safe.loc[safe.groupby("size")["test"].idxmin(), "c"]
 claim(
     "book",
