@@ -491,7 +491,7 @@ ones, because the diagonal of $S$ holds {on_diagonal:.0%} of $\\|S\\|^2$."""
 #
 # The error $e$ also weighs all patterns of labels by the kernel's own size. Your labels may need much more
 # rank than it suggests, or much less. Pass them as `y=`, and `advise_lora` also finds the smallest rank
-# whose kernel predicts them about as well as the full one.
+# whose kernel predicts them about as well as the full one. In the next chapter, that rank proves too low.
 #
 # ## Earlier work
 #
