@@ -52,11 +52,23 @@ def ours(task: models.Task, spent: Counter[str]) -> torch.Tensor:
         return kernel(task.model, task.x, output=task.output, reduce="trace", progress=False)
 
 
-def fastest(function: Callable[..., Any], task: models.Task, options: list[Any]) -> Any:
-    """Return the call with the option that is fastest in one trial."""
-    calls = {str(option): partial(function, task, option) for option in options}
-    seconds = race(calls, rounds=1, warm_up=False) if len(calls) > 1 else {}
-    return calls[min(calls, key=lambda name: seconds.get(name, 0))]
+def fastest(*variants: Callable[[], Any]) -> Callable[[], Any]:
+    """Return the variant that is fastest in a trial, with oneDNN switched on or off.
+
+    On some processors oneDNN is ten times slower at the grouped convolutions that ``vmap`` makes.
+    """
+
+    def call(variant: Callable[[], Any], onednn: bool) -> Any:
+        with torch.backends.mkldnn.flags(enabled=onednn, allow_tf32=None):
+            return variant()
+
+    calls = {
+        f"{index} {onednn}": partial(call, variant, onednn)
+        for index, variant in enumerate(variants)
+        for onednn in (True, False)
+    }
+    seconds = race(calls, rounds=1)
+    return calls[min(calls, key=lambda name: seconds[name])]
 
 
 def compare(
@@ -71,10 +83,10 @@ def compare(
     jax_peer.install_curvlinops()
     contenders: dict[str, Callable[[], Any]] = {
         OURS: partial(ours, task, spent),
-        FLOOR: fastest(model_peers.passes, task, batches),
-        LOOP: partial(model_peers.autograd_loop, task),
-        FUNC: fastest(model_peers.torch_func, task, chunks),
-        CURVLINOPS: partial(model_peers.curvlinops, task),
+        FLOOR: fastest(*[partial(model_peers.passes, task, batch) for batch in batches]),
+        LOOP: fastest(partial(model_peers.autograd_loop, task)),
+        FUNC: fastest(*[partial(model_peers.torch_func, task, chunk) for chunk in chunks]),
+        CURVLINOPS: fastest(partial(model_peers.curvlinops, task)),
     }
     if in_jax:
         tangents = jax_peer.ImageKernel(task)
