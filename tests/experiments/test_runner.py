@@ -226,10 +226,14 @@ def test_no_piece_is_reused_after_a_change(toy, expected, change, monkeypatch, t
 
 
 def test_ctrl_c_while_the_workers_start_gives_one_line(toy):
+    def ctrl_c_is_answered():  # The parent ignores it for the instant in which it spawns workers.
+        os.killpg(process.pid, signal.SIGINT)
+        return select.select([process.stderr], [], [], 2)[0]
+
+    (toy.data / "hold-0").touch()  # However fast the machine, the run cannot finish first.
     process = toy.start_run("--workers", "2", stderr=subprocess.PIPE)
     wait_until(lambda: len(psutil.Process(process.pid).children()) >= 3)
-    while process.poll() is None and not select.select([process.stderr], [], [], 2)[0]:
-        os.killpg(process.pid, signal.SIGINT)
+    wait_until(ctrl_c_is_answered)
     assert (
         process.communicate(timeout=120)[1]
         == "lrlib: interrupted; the same command resumes the run\n"
